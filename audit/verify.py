@@ -920,7 +920,7 @@ attempt.answered detail permit plan_file plan_sha256 result=planned|by_rules|dec
 attempt.collected commit conflict_markers credentials detail files ignored patch_sha256 paths permit
 attempt.exited answer cause=agent_exit|timeout|provider_error|provider_auth|rate_limited|outage|no_changes|
     conflict|check|hook|until|denied|credential|conflict_markers|rejected|bad_answer|interrupted|sandbox|
-    run_budget|task_budget|error detail exit_code output permit refusal=provider_auth|rate_limited|outage
+    run_budget|task_budget|error detail exit_code output output_cut permit refusal=provider_auth|rate_limited|outage
     reported_micro_usd reported_model retry_at
 attempt.prepared agent_files:AgentFile card permit prompt sources:Source token_id
 candidate.built commit earlier_tests:EarlierTests files findings:Findings impact:Impact permit tree

@@ -10,6 +10,8 @@ from tests.support.api import OPERATOR, REVIEWER, Api
 from tests.support.browser import chromium, look, new_page
 from tests.support.people import People
 from tests.support.project import gate, python, step
+from tests.support.rules import policy
+from tests.support.tool_use import NO_APPLY, prepare
 
 pytestmark = pytest.mark.browser
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
@@ -258,3 +260,15 @@ def test_a_reviewer_signs_in_picks_a_run_and_sees_an_altered_log_fail(finished, 
     sign_in(page, OPERATOR)
     expect(page.locator("#link .bad")).to_have_text("Out of date")
     api.stop()
+
+
+def test_a_tasks_tool_calls_are_shown_as_text_with_their_verdicts(project, model, page):
+    prepare(project, model, "chat", ("sh", {"line": f"echo {MARKUP}"}), ("sh", {"line": "terraform apply"}))
+    project.run(flags=policy(project, NO_APPLY))
+    by_link(project, page)
+
+    open_task(page, "a", "Actions")
+
+    allowed, denied = (page.locator("dialog .check").nth(index) for index in (0, 1))
+    expect(allowed.locator("pre")).to_contain_text(MARKUP)
+    expect(denied).to_contain_text("because of no-apply")

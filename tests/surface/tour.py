@@ -148,6 +148,7 @@ def reading(project):
         audit query --task good
         audit export -o ../run.jsonl
         verify ../run.jsonl --public-key ../trust.json
+        actions
         lineage verify
         lineage show --all
         lineage blame README

@@ -43,6 +43,7 @@ _COMMANDS = {
     "status": ("runs.queries", "Show where a run stands."),
     "live": ("servers.live", "Watch and steer a run in a terminal dashboard."),
     "logs": ("runs.queries", "Show what agents and checks printed."),
+    "actions": ("runs.actions", "List and search the tool calls that agents made."),
     "cost": ("runs.queries", "Show what a run cost."),
     "evolve": ("runs.evolve", "Learn better routing and prompts from the log."),
     "policy": ("setup.policy", "List, test, explain and simulate policies."),
@@ -61,7 +62,7 @@ _COMMANDS = {
     "demo": ("setup.project", "Watch a whole run, with no key and no network."),
 }
 """Each command's module under `bernstein.cli`, and its line in `--help`."""
-_REVIEWER_COMMANDS = ("verify", "audit", "lineage", "replay", "compliance", "cards", "org")
+_REVIEWER_COMMANDS = ("verify", "audit", "lineage", "replay", "compliance", "cards", "org", "actions")
 """The commands that read and verify evidence on any system, Windows included."""
 _NEEDS_POSIX = (
     "on Windows itself, Bernstein only reads and verifies evidence. For this command, run `wsl --install`, and install "

@@ -1,7 +1,7 @@
 """Finds every attempt that a suspect input affected.
 
-An attempt is affected directly if its prompt drew on the input. It is affected indirectly if its prompt drew on a file
-or a plan that an affected attempt made.
+An attempt is affected directly if its prompt drew on the input, or its agent read it. It is affected indirectly if that
+is true of a file or a plan that an affected attempt made.
 """
 
 import re
@@ -14,6 +14,7 @@ from bernstein.evidence.records.sources import FileRead, PlanSource
 from bernstein.evidence.records.spec import PLANNER_TASK_ID
 from bernstein.evidence.state import Attempt, RunState, TaskState
 from bernstein.lineage.history import RunHistory
+from bernstein.lineage.tool_use import ToolUse
 
 MIN_DIGITS = 8
 BACKLOG = ".sdd/backlog"
@@ -121,6 +122,16 @@ def inputs_of(state: RunState, task: TaskState, attempt: Attempt) -> Iterator[Pr
         yield PromptInput("cached_plan" if plan.cached_from else "plan", plan.path, plan.sha256)
 
 
+def _tool_inputs(tools: ToolUse, task: TaskState, attempt: Attempt) -> Iterator[PromptInput]:
+    """Yield the files that an attempt's agent read, and the results of its tool calls."""
+    for file in tools.files_read(task, attempt):
+        is_certain = any(call.link == "named" for call in file.calls)
+        yield PromptInput("file_read" if is_certain else "file_in_command", file.path, file.sha256 or "")
+    for call in tools.calls_of(attempt):
+        if call.result:
+            yield PromptInput("tool_result", None, call.result.result)
+
+
 class _TaintTracker:
     """Tracks the files and plans that derive from the suspect input."""
 
@@ -166,7 +177,7 @@ class _TaintTracker:
         added = [file for file in files if file.change == "added"] if moved else []
         return edited + added
 
-    def follow(self, history: RunHistory) -> Iterator[AffectedAttempt]:
+    def follow(self, history: RunHistory, tools: ToolUse) -> Iterator[AffectedAttempt]:
         """Yield the affected attempts of one run, and mark what they made as tainted."""
         state = history.state
         files_by_attempt = {(commit.action.task, commit.action.attempt): commit.files for commit in history.commits}
@@ -175,7 +186,7 @@ class _TaintTracker:
         for task, attempt in sorted(started, key=lambda pair: pair[1].prepared.permit if pair[1].prepared else 0):
             base = attempt.route.base
             files = files_by_attempt.get((task.spec.id, attempt.route.attempt), ())
-            inputs = list(inputs_of(state, task, attempt))
+            inputs = [*inputs_of(state, task, attempt), *_tool_inputs(tools, task, attempt)]
             direct = [source for source in inputs if self._is_suspect(base, source)]
             through = direct or [source for source in inputs if self._is_tainted(base, source)]
             # A task and its reviewers taint each other. A reviewer is shown the patch, and a retry is told how the
@@ -198,13 +209,13 @@ class _TaintTracker:
 
 
 def find_affected(
-    histories: Sequence[RunHistory], suspect: Suspect, skill_digests: SkillDigests
+    runs: Sequence[tuple[RunHistory, ToolUse]], suspect: Suspect, skill_digests: SkillDigests
 ) -> list[AffectedAttempt]:
-    """Return the attempts that the suspect affected, oldest first. `histories` must be oldest first too."""
+    """Return the attempts that the suspect affected, oldest first. `runs` must be oldest first too."""
     tracker = _TaintTracker(suspect, skill_digests)
     # Repeat until nothing new is tainted. Runs overlap, so a later run's files can have reached an earlier run.
     while True:
         size_before = tracker.size
-        attempts = [attempt for history in histories for attempt in tracker.follow(history)]
+        attempts = [attempt for history, tools in runs for attempt in tracker.follow(history, tools)]
         if tracker.size == size_before:
             return attempts

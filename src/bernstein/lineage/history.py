@@ -40,6 +40,13 @@ class AttemptCommit:
         return self.action.old_tip if isinstance(self.action, act.Land) else self.action.base
 
 
+def is_about_a_tool_call(event: ev.Event) -> bool:
+    """Return whether the event is a verdict on a tool call, a person's review of one, or its result."""
+    if isinstance(event, ev.Decided):
+        return isinstance(event.action, act.UseTool) or getattr(event.action, "of_call", False)
+    return isinstance(event, ev.ToolReturned)
+
+
 @dataclass
 class RunHistory:
     """One run as its records so far describe it."""
@@ -51,6 +58,8 @@ class RunHistory:
     commits: list[AttemptCommit] = field(default_factory=list)
     promoted: set[str] = field(default_factory=set)
     """The commits that the policy gate allowed onto the user's branch."""
+    tool_records: list[Record] = field(default_factory=list)
+    """The records of agents' tool calls, for `evidence.tool_calls.recorded_calls`."""
     _pending_files: dict[int, list[ev.FileChanged]] = field(default_factory=dict)
 
     @classmethod
@@ -103,7 +112,9 @@ class RunHistory:
             ) from error
         self.span = range(self.span.start, record.seq + 1)
         self.last_time = record.timestamp
-        if isinstance(event, ev.FileChanged):
+        if is_about_a_tool_call(event):
+            self.tool_records.append(record)
+        elif isinstance(event, ev.FileChanged):
             self._pending_files.setdefault(event.permit, []).append(event)
         elif isinstance(event, ev.Decided) and event.allowed and isinstance(event.action, act.Promote):
             self.promoted.add(event.action.commit)

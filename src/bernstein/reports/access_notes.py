@@ -15,7 +15,8 @@ def describe_denial(denial: DenialKey, rules: Rules, times: int | None = None) -
     """Return what was denied and why. For a connection, add the flag that would allow it, if that is safe."""
     repeats = f" ({count(times, 'time')})" if times else ""
     if denial.action:
-        return f"{denial.action} for {denial.task or 'the run'}: {rules.explain(denial.rules)}{repeats}"
+        what = "a tool call" if denial.action == "use_tool" else denial.action
+        return f"{what} for {denial.task or 'the run'}: {rules.explain(denial.rules)}{repeats}"
     if not denial.host:
         return f"a model call: {rules.explain(denial.rules)}{repeats}"
     if denial.route:

@@ -7,9 +7,10 @@ from bernstein.evidence.records.money import to_usd
 from bernstein.evidence.state import Attempt
 from bernstein.lineage.affected import AffectedAttempt, files_for, plan_of
 from bernstein.lineage.history import RunHistory
+from bernstein.lineage.tool_use import ToolUse
 
 
-def lineage_rows(history: RunHistory, *, everything: bool) -> list[dict[str, Any]]:
+def lineage_rows(history: RunHistory, *, everything: bool, tools: ToolUse | None = None) -> list[dict[str, Any]]:
     """Return a row for each file that landed. With `everything`, include the attempts that did not land."""
     state = history.state
     rows = []
@@ -19,7 +20,8 @@ def lineage_rows(history: RunHistory, *, everything: bool) -> list[dict[str, Any
         attempt_landed = (attempt_commit.action.task, attempt_commit.action.attempt) in landed
         if not attempt_commit.landed and (attempt_landed or not everything):
             continue
-        task = state.tasks[attempt_commit.action.task].spec
+        task_state = state.tasks[attempt_commit.action.task]
+        task = task_state.spec
         attempt = history.attempt(attempt_commit)
         spawn = attempt.spawn
         sources = attempt.prepared.sources if attempt.prepared else ()
@@ -39,9 +41,14 @@ def lineage_rows(history: RunHistory, *, everything: bool) -> list[dict[str, Any
         }
         if attempt.prepared and attempt.prepared.agent_files:
             inputs["loadable_files"] = [file.as_json_data() for file in attempt.prepared.agent_files]
-        for earlier in state.tasks[task.id].contributors_to(attempt):
+        for earlier in task_state.contributors_to(attempt):
             is_iteration = earlier.failure is not None and earlier.failure.cause == "until"
             inputs.setdefault("iterations" if is_iteration else "interrupted", []).append(_contributor(earlier))
+        if tools and (files_read := tools.files_read(task_state, attempt)):
+            inputs["read_by_agent"] = [
+                {"path": file.path, "sha256": file.sha256, "calls": [call._asdict() for call in file.calls]}
+                for file in files_read
+            ]
         rows += [
             {
                 **file.model_dump(include={"path", "change", "mode", "sha256", "commit", "landed", "task", "attempt"}),
@@ -53,6 +60,9 @@ def lineage_rows(history: RunHistory, *, everything: bool) -> list[dict[str, Any
                 "checks": list(attempt.passed_checks),
                 "card_sha256": spawn.card,
                 "inputs": inputs,
+                "tool_calls": [call._asdict() for call in tools.writers(task_state, attempt, file.path)]
+                if tools
+                else [],
             }
             for file in attempt_commit.files
         ]

@@ -13,6 +13,7 @@ from bernstein.evidence.records.money import Usage, format_dollars
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import DenialKey, RunState, TaskState
 from bernstein.reports.access_notes import describe_denial
+from bernstein.reports.actions import waiting_call_note
 from bernstein.reports.costs import no_price_warning, unpriced_models
 from bernstein.reports.summary import Summary
 from bernstein.text.display import count, one_line, short_ref
@@ -171,12 +172,21 @@ def _command_update(event: ev.Decided) -> Update | None:
     return None
 
 
-def _tool_update(action: act.UseTool, event: ev.Decided, summary: Summary) -> Update:
-    """Return the message for a tool call that was denied or held."""
-    reason = summary.rules.explain(event.rules + event.errors)
+def _tool_update(event: ev.Decided, action: act.UseTool | act.ReviewChange, summary: Summary) -> Update | None:
+    """Return the message for a tool call that was not allowed, or for a person's review of one."""
+    if isinstance(action, act.ReviewChange):
+        verdict = "approved" if action.kind == "approve" else "rejected"
+        return (
+            Update(f"tool.{verdict}", f"its tool call was {verdict} by {action.by}", action.task)
+            if event.allowed
+            else None
+        )
     if event.approvable:
-        message = f"a call of {action.tool} waits for an approval: {reason}. See: bernstein diff {action.task}"
-        return Update("tool.awaiting_approval", message, action.task, is_warning=True)
+        note = waiting_call_note(summary.state, summary.state.tasks[action.task], summary.rules)
+        return Update("tool.awaiting_approval", note, action.task, is_warning=True)
+    if event.allowed:
+        return None
+    reason = summary.rules.explain(event.rules + event.errors)
     return Update("denied", f"denied a call of {action.tool}: {reason}", action.task, is_warning=True)
 
 
@@ -192,8 +202,10 @@ def _decision_update(event: ev.Decided, task_id: str | None, summary: Summary) -
             return Update(
                 "denied", f"denied a model call: {summary.rules.explain(event.rules)}", task_id, is_warning=True
             )
+        case act.UseTool() | act.ReviewChange(of_call=True):
+            return _tool_update(event, action, summary)
         case _ if not event.allowed:
-            return _tool_update(action, event, summary) if isinstance(action, act.UseTool) else None
+            return None
         case act.Spawn():
             title = summary.state.tasks[action.task].spec.title
             agent = f"{action.agent} ({action.model})" if action.model else action.agent
@@ -214,6 +226,14 @@ def _decision_update(event: ev.Decided, task_id: str | None, summary: Summary) -
                 f"{action.provider} is rate-limited, overloaded or failing; waiting until {until}",
                 is_warning=True,
             )
+        case _:
+            return _ending_update(action, task_id)
+    return None
+
+
+def _ending_update(action: act.Action, task_id: str | None) -> Update | None:
+    """Return the message for a decision that ends a task without a change."""
+    match action:
         case act.Accept():
             return Update("task.no_changes", "finished with no changes", task_id)
         case act.Fail():

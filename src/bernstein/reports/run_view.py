@@ -99,6 +99,7 @@ class AttemptRow(TypedDict):
     card_sha256: str | None
     sources: list[str]
     failure: str | None
+    tool_calls: int
     checks: list[CheckRow]
 
 
@@ -225,6 +226,7 @@ def _attempt_row(summary: Summary, task: TaskState, attempt: Attempt) -> Attempt
         card_sha256=prepared.card if prepared else None,
         sources=_prompt_sources(state, task, attempt),
         failure=explain(state, task, attempt, summary.blobs, summary.rules).headline if attempt.failure else None,
+        tool_calls=attempt.tool_calls,
         checks=[
             CheckRow(
                 name=result.name,

@@ -13,6 +13,7 @@ from bernstein.evidence.state import RunState, TaskState, attempt_ref, counts_as
 from bernstein.log.blobs import Blobs
 from bernstein.policy.rules import Rules
 from bernstein.reports.access_notes import describe_denial, login_notes, set_up_notes
+from bernstein.reports.actions import waiting_call_note
 from bernstein.reports.check_notes import check_notes
 from bernstein.reports.costs import CostTotal, all_attempts, no_price_warning, unpriced_models
 from bernstein.reports.statuses import task_status
@@ -124,6 +125,8 @@ class Summary:
         flags = task_flags(self.state, task)
         if LAST_CALL_FAILED in flags and task.last_attempt.exited:
             flags[flags.index(LAST_CALL_FAILED)] += f". {one_line(self.blobs.text(task.last_attempt.exited.detail))}"
+        if task.waiting_call:
+            flags.append(waiting_call_note(self.state, task, self.rules))
         return flags
 
     @property

@@ -130,6 +130,12 @@ async def read_lineage(pages: CurrentPages, caller: Reader, run_id: RunId, task_
     return await pages.answer(lambda queries: queries.lineage(run_id, task_id), reads_the_log=True)
 
 
+@router.get("/runs/{run_id}/tasks/{task_id}/actions", response_model=dashboard.Actions)
+async def read_actions(pages: CurrentPages, caller: Reader, run_id: RunId, task_id: str) -> JsonResponse:
+    """List the task's latest tool calls."""
+    return await pages.answer(lambda queries: queries.actions(run_id, task_id), reads_the_log=True)
+
+
 @router.get("/audit/records", response_model=list[dashboard.RecordRow])
 async def search_records(
     pages: CurrentPages,

@@ -30,7 +30,14 @@ RUN_REFRESH_S = 0.3
 OUTPUT_REFRESH_S = 0.7
 WIDE = (120, 30)
 """The smallest terminal in which every pane is visible at once."""
-PANES = {"task": "Task", "agents": "Agents", "queue": "Merge queue", "denials": "Denials", "notes": "Notes"}
+PANES = {
+    "task": "Task",
+    "agents": "Agents",
+    "queue": "Merge queue",
+    "denials": "Denials",
+    "notes": "Notes",
+    "actions": "Actions",
+}
 _EXPECTED_ERRORS = (BernsteinError, OSError)
 _THEME = Theme(
     "bernstein",
@@ -103,12 +110,15 @@ class OverviewScreen(Screen[None]):
             name: Pager(name, fold="cut" if name in ("agents", "queue") else "words") for name in list(PANES)[1:]
         }
         self._detail = Container(self._about, self._output, id="task", classes="pane")
-        self._foot = Container(*(pager.add_class("pane") for pager in self._pagers.values()), id="foot")
+        *in_foot, self._actions = (pager.add_class("pane") for pager in self._pagers.values())
+        self._foot = Container(*in_foot, id="foot")
 
     def compose(self) -> ComposeResult:
         self._detail.border_title = PANES["task"]
+        self._detail.border_subtitle = f"{len(PANES)} {PANES['actions']}"
+        self._actions.border_title = PANES["actions"]
         yield from (self._texts["heading"], self._texts["problem"].add_class("alarm"), self._texts["empty"])
-        yield Container(self._list, self._texts["tabs"], self._detail, self._foot, id="panes")
+        yield Container(self._list, self._texts["tabs"], self._detail, self._actions, self._foot, id="panes")
         yield self._filter
         yield Footer()
 
@@ -167,6 +177,7 @@ class OverviewScreen(Screen[None]):
             self._about.show(about)
             if afresh:
                 self._output.show([], afresh=True)
+            self._actions.show(await _run_in_thread(partial(self._client.actions, snapshot, name)))
             self._agent_outputs = await _run_in_thread(printed)
             output = (
                 await _run_in_thread(partial(self._client.output, snapshot, name, self._agent_outputs[name]))
@@ -238,7 +249,8 @@ class OverviewScreen(Screen[None]):
             self._pagers.get(name, self._detail).set_class(chosen, "chosen")
             style = f"bold on {styles.RAISED}" if chosen else styles.DIM
             tabs.append(Text.assemble((f" {number} ", f"bold {styles.BLUE}"), f"{title} ", style=style))
-        self._foot.set_class(self._pane != "task", "chosen")
+        self._foot.set_class(self._pane not in ("task", "actions"), "chosen")
+        self._detail.set_class(self._pane == "actions", "covered")
         self._set_text("tabs", styles.joined(*tabs, by=" "))
 
     def on_task_list_moved(self) -> None:

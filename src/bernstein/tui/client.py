@@ -8,7 +8,7 @@ from rich.text import Text
 from bernstein.api.formatting import one_line
 from bernstein.api.runs.control import RunControl
 from bernstein.api.serving.command_router import CommandRouter, local_principal, requests
-from bernstein.api.serving.dashboard import latest_diff
+from bernstein.api.serving.dashboard import latest_diff, subject_of, task_actions
 from bernstein.api.serving.projection import RunProjection, RunState
 from bernstein.errors import UsageError
 from bernstein.tui import styles
@@ -43,6 +43,8 @@ class DashboardClient:
         self.projection = projection
         self._key = key
         self._principal = local_principal("live")
+        self._shown_actions: tuple[object, list[Text]] = (None, [])
+        """The lines that `actions` last returned, and what they depend on."""
         self._router = CommandRouter(projection)
         self._run_control = RunControl(projection.store.root)
 
@@ -75,6 +77,26 @@ class DashboardClient:
                 lines.append(styles.plain(f"── check {result.name}: {result.status}", f"bold {styles.RED}"))
                 lines += _last_lines(self.projection.blobs.text(result.output), task_id)
         return lines
+
+    def actions(self, snapshot: RunSnapshot, task_id: str | None) -> list[Text]:
+        """Return a line for each of the task's latest tool calls."""
+        task = snapshot.state.tasks.get(task_id or "")
+        if task is None:
+            return [Text("No task.", styles.DIM)]
+        counts = [attempt.tool_calls for attempt in task.attempts]
+        version = (snapshot.state.run_id, task_id, task.phase, task.waiting_call, counts)
+        if self._shown_actions[0] != version:
+            found = task_actions(self.projection, snapshot.state, task)
+            lines = [
+                styles.plain(f"Calls may be missing: {why}.", styles.AMBER)
+                for why in dict.fromkeys(found["unseen"])
+                if why
+            ]
+            for row in found["calls"]:
+                text = f"{row['verdict']:<8}{row['tool']}  {one_line(subject_of(row), 400)}"
+                lines.append(styles.plain(text, styles.TEXT if row["allowed"] else styles.RED))
+            self._shown_actions = (version, lines or [Text("No tool call was recorded.", styles.DIM)])
+        return self._shown_actions[1]
 
     def change(self, snapshot: RunSnapshot, task_id: str) -> ChangeForReview:
         """Return the task's latest change."""

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -11,45 +10,14 @@ from bernstein.gateway.providers.requests import read_request
 from bernstein.gateway.tools.chat import ChatFormat
 from bernstein.gateway.tools.judge import Conversation, DeniedCall
 from bernstein.policy.rules import shipped_dir
-from tests.support import tool_replies
-from tests.support.calling import CLIENT, PRICES
 from tests.support.model import KEYS, Answer
 from tests.support.people import People
 from tests.support.project import step
 from tests.support.rules import forbid, policy
 from tests.support.tool_replies import FORMATS, answering_request, reply
+from tests.support.tool_use import NO_APPLY, prepare
 
-ROUTES = {
-    "messages": ("anthropic", "/v1/messages"),
-    "chat": ("openai", "/v1/chat/completions"),
-    "responses": ("openai", "/v1/responses"),
-    "gemini": ("gemini", "/v1beta/models/local:generateContent"),
-}
-TOOLS = {"sh": {"kind": "shell", "command": "line"}, "put": {"kind": "write", "paths": ["path"]}}
-WORK = """
-from client import *
-from tool_replies import answering_request
-document = json.load(begin({route!r}, {{"model": "local"}}))
-for _ in range(2):
-    call({route!r}, answering_request({protocol!r}, document))
-open("a", "w")
-"""
-NO_APPLY = forbid("no-apply", "use_tool", 'when { context.command like "*terraform apply*" }')
 ASK = 'when { context.kind == "write" && context.touches.contains("db/") } unless { %s }'
-
-
-def prepare(project, model, protocol, *calls):
-    """The agent gets these calls, and then sends their results twice."""
-    provider, route = ROUTES[protocol]
-    project.use(model)
-    work = WORK.format(route=route, protocol=protocol)
-    replies = Path(tool_replies.__file__).read_text()
-    project.commit({"client.py": CLIENT, "tool_replies.py": replies, "work.py": work, ".gitignore": "__pycache__\n"})
-    agent = {"command": ["bash", "agent.sh"], "provider": provider, "tools": TOOLS}
-    project.configure(agents={"mine": agent}, prices=PRICES)
-    project.plan(step("a", "python3 work.py"))
-    answers = iter([Answer(verbatim=json.dumps(reply(protocol, *calls)[0]).encode())])
-    model.script = lambda call: next(answers, Answer())
 
 
 def holders(project, text):
@@ -74,7 +42,7 @@ def test_the_model_is_told_of_a_denial_in_every_later_request_and_each_result_is
     returned = [record["details"] for record in project.records("tool.returned")]
     assert [verdicts[each["call"]]["action"].get("position", 0) for each in returned] == [0, 2]
     assert "result 2" in (project.audit / "blobs" / returned[1]["result"]).read_text()
-    assert done.summary["denied"] == ["use_tool for a: because of no-apply (rule no-apply in team.cedar) (1 time)"]
+    assert done.summary["denied"] == ["a tool call for a: because of no-apply (rule no-apply in team.cedar) (1 time)"]
 
 
 @pytest.mark.slow

@@ -59,7 +59,8 @@ def exemplary(tmp_path_factory):
     with ScriptedModel() as model, Authority(project.base / "authority") as authority:
         project.use(model)
         project.commit({"client.py": CLIENT})
-        project.configure(provider="openai", prices=PRICES, quality_gates=gate("[ -e README ]"))
+        agent = {"command": ["bash", "agent.sh"], "provider": "openai", "tools": {"sh": {"kind": "shell"}}}
+        project.configure(agents={"mine": agent}, prices=PRICES, quality_gates=gate("[ -e README ]"))
         stray = f"python3 -B -c \"from client import *; call('{authority.url}'); call('{authority.url}')\""
         flags = ("--profile", "regulated", "--budget", "5", *people.flags, *people.key("ann"))
         project.run(step("login", CALL, stray, "touch login.py", title="Add a login page"), flags=flags, code=3)

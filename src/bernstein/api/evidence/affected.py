@@ -66,10 +66,11 @@ def trace(reader: EvidenceReader, name: str) -> list[AffectedAttempt]:
             files_by_skill_digest[sources.pack_digest(files)] = files
         return files_by_skill_digest.get(skill.sha256, {})
 
-    attempts = find_affected([loaded.history(run) for run in loaded.runs], suspect, skill_files)
+    histories = (loaded.history(run) for run in loaded.runs)
+    attempts = find_affected([(history, reader.tool_use(history)) for history in histories], suspect, skill_files)
     if not (attempts or suspect.digest or name.startswith("~") or Path(name).exists() or Path(name).is_symlink()):
         raise UsageError(
-            f"{name}: there is no such file, and no prompt drew on one of that name. "
+            f"{name}: there is no such file, and no attempt drew on one of that name. "
             f"Name a path, or give at least {MIN_DIGITS} digits of a SHA-256."
         )
     return attempts

@@ -93,13 +93,15 @@ def _describe_comparison(verified: VerifiedLineage) -> list[str]:
 
 def changed_files(reader: EvidenceReader, run_id: str, *, include_unlanded: bool) -> list[dict[str, Any]]:
     """Return a row for each file that the run changed, with the attempt that changed it."""
-    return lineage_rows(reader.load(run_id).history(), everything=include_unlanded)
+    history = reader.load(run_id).history()
+    return lineage_rows(history, everything=include_unlanded, tools=reader.tool_use(history))
 
 
 def file_history(reader: EvidenceReader, path: str, run_id: str | None = None) -> list[dict[str, Any]]:
     """Return a row for each attempt that changed the file, oldest first. `path` is from `Review.repository_path`."""
     histories = [reader.load(run_id).history()] if run_id else reader.runs_that_changed(path)
-    return [row for history in histories for row in lineage_rows(history, everything=True) if row["path"] == path]
+    rows = (row for each in histories for row in lineage_rows(each, everything=True, tools=reader.tool_use(each)))
+    return [row for row in rows if row["path"] == path]
 
 
 def blame_lines(reader: EvidenceReader, path: str) -> list[dict[str, Any]]:

@@ -26,6 +26,7 @@ from bernstein.identity.trust import TrustedKeys
 from bernstein.lineage import loading
 from bernstein.lineage.history import RunHistory
 from bernstein.lineage.loading import LoadedRuns, NoSuchRunError
+from bernstein.lineage.tool_use import ToolUse
 from bernstein.log import bundle, days, reader
 from bernstein.log.index import LogIndex
 from bernstein.log.reader import LOG_ID, KnownCheckpoint, TrustRoot, VerifiedHead
@@ -288,6 +289,10 @@ class EvidenceReader:
             with contextlib.suppress(EvidenceError, UndecidedError):
                 histories[run_id] = bundles.of(run_id).history
         return [histories[run_id] for run_id in sorted(histories)]
+
+    def tool_use(self, history: RunHistory) -> ToolUse:
+        """Return the links between a run's tool calls and files."""
+        return ToolUse(history, self.store.blobs, lambda: self.repo if (self.store.root / ".git").exists() else None)
 
     def blame(self, path: str) -> list[tuple[BlameLine, LineOrigin]]:
         """Return each line of the file in the last commit, with where it came from."""

@@ -16,15 +16,18 @@ from bernstein.api.evidence.reader import EvidenceReader
 from bernstein.api.evidence.result import UNDECIDED, VERIFIED
 from bernstein.api.serving.command_router import CommandRouter
 from bernstein.api.serving.log_watch import line_named_in
+from bernstein.api.serving.projection import RunProjection
 from bernstein.engine.control.ownership import live_runs
 from bernstein.errors import EvidenceError, RequestError, UndecidedError
 from bernstein.evidence.records.actions import RunCheck
 from bernstein.evidence.records.denials import is_denial
 from bernstein.evidence.records.events import FileChanged
 from bernstein.evidence.records.record import Record
-from bernstein.evidence.state import TaskState
+from bernstein.evidence.state import RunState, TaskState
 from bernstein.git.repository import Repository
+from bernstein.lineage.history import is_about_a_tool_call
 from bernstein.reports import run_view
+from bernstein.reports.actions import ActionFilter, ActionRow, action_rows, subject_of, unseen_reason
 from bernstein.reports.costs import CostTotal
 from bernstein.reports.outputs import outputs
 from bernstein.reports.query import Query, search
@@ -33,6 +36,7 @@ from bernstein.reports.run_view import FileRow, Overview, RunRow, TaskDetail, Ta
 from bernstein.reports.summary import Summary
 
 __all__ = [
+    "Actions",
     "CostTotal",
     "Dashboard",
     "Diff",
@@ -48,12 +52,16 @@ __all__ = [
     "Verification",
     "latest_diff",
     "running_checks",
+    "subject_of",
+    "task_actions",
 ]
 
 MAX_PATCH_BYTES = 2**20
 MAX_PATCH_LINES = 20_000
 MAX_TEXT_CHARS = 200_000
 MAX_FILES = 2000
+MAX_ACTIONS = 500
+MAX_ACTION_CHARS = 4000
 _CACHED_RUNS = 4
 _REMEDY = "Repair the log, check it with `bernstein audit verify`, and start this server again."
 TextKind = Literal["prompt", "agent", "check"]
@@ -152,6 +160,39 @@ def latest_diff(root: Path, task: TaskState) -> Diff:
         attempt=change.route.attempt,
         text="\n".join(lines[:MAX_PATCH_LINES]),
         whole=not cut and len(lines) <= MAX_PATCH_LINES,
+    )
+
+
+class Actions(TypedDict):
+    """A task's latest tool calls, how many it has made, and for each attempt why calls may be missing, or ""."""
+
+    total: int
+    calls: list[ActionRow]
+    unseen: list[str]
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= MAX_ACTION_CHARS else f"{text[:MAX_ACTION_CHARS]} [cut: `bernstein actions` has all]"
+
+
+def task_actions(projection: RunProjection, state: RunState, task: TaskState, last: int = MAX_ACTIONS) -> Actions:
+    """Return a task's last tool calls. Long commands and arguments are cut."""
+    summary, records = projection.summary(state), list[Record]()
+    if total := sum(attempt.tool_calls for attempt in task.attempts):
+
+        def is_wanted(_seq: int, kind: bytes, run: bytes) -> bool:
+            return kind in (b"gate.decision", b"tool.returned") and run.decode() == state.run_id
+
+        def visit(record: Record) -> None:
+            if is_about_a_tool_call(record.event):
+                records.append(record)
+
+        projection.store.index().scan(is_wanted, visit, [state.run_id])
+    rows = list(action_rows(records, state, summary.rules, summary.blobs, ActionFilter(task.spec.id), last))
+    for row in rows:
+        row["command"], row["arguments"] = (_shortened(text) for text in (row["command"], row["arguments"]))
+    return Actions(
+        total=total, calls=rows, unseen=[unseen_reason(state, each, summary.rules) for each in task.attempts]
     )
 
 
@@ -255,6 +296,10 @@ class Dashboard:
 
         store.index().scan(lambda _, *kind_and_run: kind_and_run == wanted, visit, [state.run_id])
         return Lineage(total=len(files), files=[run_view.file_row(file) for file in list(files)[:MAX_FILES]])
+
+    def actions(self, run: str, task_id: str) -> Actions:
+        """Return the task's latest tool calls."""
+        return task_actions(self._projection, *self._projection.require_task(task_id, run))
 
     def records(self, query: Query) -> list[RecordRow]:
         """Return the records that match, latest first. This costs two passes over the log."""

@@ -62,7 +62,8 @@ def _producer_cells(row: dict[str, Any]) -> list[object]:
 def _format_source(source: dict[str, Any]) -> str:
     """Return a prompt input's path, its lines if it is a chunk, and the start of its digest."""
     lines = ":{}-{}".format(*source["lines"]) if source.get("lines") else ""
-    return f"{source['path'] or ''}{lines} ({source['sha256'][:12]})".lstrip()
+    digest = source["sha256"][:12] if source["sha256"] else "not committed"
+    return f"{source['path'] or ''}{lines} ({digest})".lstrip()
 
 
 _PRODUCER_HEADINGS = ["TASK", "AGENT", "MODEL", "PROMPT", "ATTEMPT'S COST"]
@@ -138,6 +139,9 @@ def _show_attempt(row: dict[str, Any]) -> None:
         show(f"    upstream: {', '.join(inputs['upstream_tasks'])}")
     if iterations := inputs.get("iterations"):
         show(f"    goes on:  from attempt {iterations[-1]['attempt']}, whose work it includes")
+    for call in row["tool_calls"]:
+        how = "wrote it" if call["link"] == "named" else "mentions it"
+        show(f"    call:     {call['tool']}, in record {call['seq']}, {how}")
     sources_by_label = {
         "plan": [inputs["plan"]] if inputs["plan"] else [],
         "context": inputs["context_files"],
@@ -146,6 +150,7 @@ def _show_attempt(row: dict[str, Any]) -> None:
         "skill": inputs["skills"],
         "chunk": inputs["chunks"],
         "may load": inputs.get("loadable_files", []),
+        "read": inputs.get("read_by_agent", []),
     }
     for label, sources in sources_by_label.items():
         for source in sources:
@@ -162,7 +167,7 @@ def _format_landing(file: dict[str, Any]) -> str:
 @options.with_evidence_reader
 @options.as_json
 def affected(reader: EvidenceReader, suspect: str, as_json: bool) -> None:
-    """Trace a skill, chunk, context file, role, ticket or plan to every attempt and file that it influenced."""
+    """Trace a file, skill, chunk, role, ticket or plan to every attempt and file that it influenced."""
     from bernstein.api.evidence.affected import affected_row, trace
 
     rows = [affected_row(attempt) for attempt in trace(reader, suspect)]
@@ -181,7 +186,8 @@ def affected(reader: EvidenceReader, suspect: str, as_json: bool) -> None:
     landed = {file["path"] for row in rows for file in row["files"] if file["landed"]}
     runs = count(len({row["run_id"] for row in rows}), "run")
     total = f"{count(len(rows), 'attempt')} in {runs}; {count(len(landed), 'file')} landed."
-    show(total if rows else "No prompt in this log drew on that. Agents can also read files that no prompt names.")
+    nothing = "No prompt in this log drew on that, and no tool call names it. Agents' programs can read files unseen."
+    show(total if rows else nothing)
 
 
 @lineage.command()

@@ -13,6 +13,7 @@ from bernstein.gateway.call_errors import ProviderError
 from bernstein.gateway.calls import DRAIN_S
 from bernstein.gateway.outages import UNREACHED_LIMIT_S
 from bernstein.policy.gate import Permit
+from bernstein.sandbox.process import HEAD_BYTES, TAIL_BYTES
 
 LOGIN_PAUSE_S = 900
 """How long to wait after a login's usage limit, if the agent does not say when that limit resets."""
@@ -102,6 +103,7 @@ async def _exit_event(
         cause=cause,
         detail=await recording.store_redacted(detail) if detail else None,
         output=await recording.store_redacted(result.process.output) if result.process.output else None,
+        output_cut=len(result.process.output) > HEAD_BYTES + TAIL_BYTES,
         answer=await recording.store_redacted(answer) if answer else None,
         reported_model=report.model and recording.redactor.text(report.model),
         reported_micro_usd=report.cost,

@@ -266,6 +266,8 @@ class AgentExited(Outcome):
     """How the provider refused the agent's last call. If the agent also changed nothing, this is why it failed."""
     retry_at: int | None = None
     """When the usage limit of the agent's login resets, as the agent reports it. The gateway cannot see that limit."""
+    output_cut: bool = False
+    """The agent printed so much that `output` lacks the middle. Earlier releases did not record that."""
 
 
 class Collected(Outcome):

@@ -1,5 +1,6 @@
 """The report's answers to a reviewer's first questions: what landed, what did not, what was denied, and when."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from bernstein.evidence.records.money import format_dollars
 from bernstein.evidence.records.network import authority
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import Attempt
+from bernstein.evidence.tool_calls import recorded_calls
 from bernstein.evidence.versions import release_of
 from bernstein.lineage.affected import plan_of
 from bernstein.reports.compliance.evidence import Evidence, VerifiedRun
@@ -75,6 +77,9 @@ def about_run(run: VerifiedRun) -> Row:
 
 def changes(run: VerifiedRun) -> Iterator[Row]:
     """Yield a row for each task that landed."""
+    calls = defaultdict(list)
+    for call in recorded_calls(run.history.tool_records):
+        calls[call.action.task].append(call)
     for attempt_commit, task in zip(run.history.landed, run.landed, strict=True):
         attempt = task.last_attempt
         yield {
@@ -95,6 +100,7 @@ def changes(run: VerifiedRun) -> Iterator[Row]:
             "model_observed": bool(attempt.by_model),
             "attempts": sum(1 for tried in task.attempts if tried.spawn),
             "checks": [check.as_json_data() for check in passed_checks(run.state, attempt)],
+            "tool_calls": dict(Counter(call.action.tool_kind for call in calls[task.spec.id] if call.allowed)),
             "flags": task_flags(run.state, task),
             "approvals": [
                 _person_fields(approval.by, approval.signature) | {"reason": approval.reason}
@@ -151,6 +157,8 @@ def _describe_action(action: act.Action) -> str:
             return f"request {action.route}"
         case act.Connect() | act.Resolve():
             return f"connect to {authority(action.host, action.port)}"
+        case act.UseTool():
+            return f"use the tool {action.tool}"
         case act.CallModel():
             return f"call the model {action.model}"
     return action.kind.replace("_", " ")
@@ -218,7 +226,8 @@ def _decision_event(action: act.Action) -> tuple[str, str] | None:
         case act.Spawn():
             return "agent started", f"{action.agent}, attempt {action.attempt}"
         case act.ReviewChange():
-            return "approved" if action.kind == "approve" else "rejected", f"by {action.by}"
+            subject = "a tool call, " if action.of_call else ""
+            return "approved" if action.kind == "approve" else "rejected", f"{subject}by {action.by}"
         case act.Retry() | act.Fail():
             return "retried" if action.kind == "retry" else "failed", action.cause.replace("_", " ")
         case act.Block():

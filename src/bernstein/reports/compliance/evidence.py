@@ -124,7 +124,11 @@ class VerifiedRun:
             if isinstance(event, ev.Merged):
                 # Checks on an earlier candidate say nothing about the tree that landed.
                 index.pop((ev.Checked.TYPE, *owner), None)
-            if action and (is_early(action) or getattr(action, "purpose", "") == "earlier_tests"):
+            if action and (
+                is_early(action)
+                or getattr(action, "of_call", False)
+                or getattr(action, "purpose", "") == "earlier_tests"
+            ):
                 continue
             if getattr(event, "allowed", True) and getattr(event, "landed", True):
                 index[(record_label(record), *owner)].append(record)

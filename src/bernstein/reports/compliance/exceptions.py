@@ -10,6 +10,7 @@ from bernstein.evidence.records.actions import Connect, Spawn
 from bernstein.evidence.records.operator_actions import Erase
 from bernstein.evidence.records.record import Record
 from bernstein.evidence.state import Attempt
+from bernstein.reports.actions import unseen_reason
 from bernstein.reports.compliance import measures
 from bernstein.reports.compliance.evidence import VerifiedRun
 from bernstein.text.display import count
@@ -192,6 +193,16 @@ EXCEPTION_KINDS = (
     ),
     ExceptionKind("unchecked", "change", "The change landed without being checked by any command", _unchecked),
     _attempt_exception("unobserved", "The gateway did not see the model and the tokens", _unobserved),
+    _attempt_exception(
+        "unseen tools",
+        "The records may not show which commands the agent ran, and which files it read",
+        lambda run, attempt: unseen_reason(run.state, attempt, run.rules),
+    ),
+    _attempt_exception(
+        "cut output",
+        "The agent printed more than is kept, so the middle of its output is not in the evidence",
+        lambda run, attempt: "whose output was cut" if attempt.exited and attempt.exited.output_cut else "",
+    ),
     ExceptionKind("erased", "text", "A prompt or an output was erased, and only its digest remains", _erased),
     _run_exception(
         "unsealed",

@@ -128,6 +128,7 @@ def commit_row(
         "tasks": [{"run": landing.run_id, "task": landing.task, "title": landing.title} for landing, _ in work],
         "agents": _distinct(attempt.route.agent for _, attempt in work),
         "models": _distinct(attempt.model for _, attempt in work),
+        "tool_calls": sum(attempt.tool_calls for _, attempt in work),
         "checks": _distinct(name for names in checks for name in names),
         "approvers": _distinct(name for name, _ in approvals),
         "approvals_signed": bool(approvals) and all(signed for _, signed in approvals),

@@ -161,8 +161,8 @@ class Entry:
         action = self.action
         return {
             "run_id": self.record.run_id,
-            "task": getattr(action, "task", None) or None,
-            "attempt": getattr(action, "attempt", None) or None,
+            "task": getattr(action or event, "task", None) or None,
+            "attempt": getattr(action or event, "attempt", None) or None,
             "action": action.kind if action else None,
             "permit": getattr(event, "permit", None),
             "commit": getattr(event, "commit", None),

@@ -86,6 +86,8 @@ class Ocsf:
         source = {"uid": self._origin, "name": entry.actor}
         if isinstance(event, ev.FileChanged):
             return {"file": _file(event)}
+        if isinstance(action, act.UseTool) and event_class == classes.FILE:
+            return {"file": {"name": action.paths[0].rpartition("/")[2], "path": action.paths[0], "type_id": 0}}
         if event_class == classes.PROCESS and entry.decision:
             # A sandbox's process ids mean nothing outside it. The permit ties a launch to its end.
             process = {"uid": f"{self._origin}/{entry.decision.seq}", "name": _process_name(action)}
@@ -160,6 +162,8 @@ def _process_name(action: act.Action | None) -> str:
             return action.name
         case act.RunHook():
             return action.hook.script
+        case act.UseTool():
+            return action.tool
     return "set-up"
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from bernstein.evidence.records import events as ev
+from bernstein.evidence.records.actions import UseTool
 from bernstein.reports.siem.entries import Entry
 
 
@@ -72,7 +73,16 @@ WITHOUT_PERMIT: Mapping[type[ev.Event], Activity] = {
     ev.LogRecovered: _UPDATE,
     ev.Stopping: _UPDATE,
     ev.Draining: _UPDATE,
+    ev.ToolReturned: _OTHER,
 }
+
+
+def _tool_activity(call: UseTool) -> Activity:
+    if call.tool_kind == "shell":
+        return _LAUNCH
+    if call.paths and call.tool_kind in ("read", "write"):
+        return Activity(FILE, 2, "Read") if call.tool_kind == "read" else _FILE_CHANGES["modified"]
+    return _READ if call.tool_kind in ("read", "fetch") else _OTHER
 
 
 def activity_of(entry: Entry) -> Activity:
@@ -82,6 +92,8 @@ def activity_of(entry: Entry) -> Activity:
         return _FILE_CHANGES[event.change]
     if entry.action is None:
         return WITHOUT_PERMIT.get(type(event), _OTHER)
+    if isinstance(entry.action, UseTool):
+        return _tool_activity(entry.action)
     activity = BY_ACTION.get(entry.action.kind, _OTHER)
     if activity == _LAUNCH and not entry.verdict:
         return Activity(PROCESS, 2, "Terminate") if isinstance(event, ev.Outcome) else Activity(PROCESS, 99, "Other")

@@ -34,12 +34,16 @@ class OpenSpans:
         self._effects: dict[int, Span] = {}
         self._agents: dict[tuple[str, str | None, int | None], int] = {}
         """The permit of each running agent, by its run, task and attempt."""
+        self._tool_calls: dict[tuple[str | None, str | None, int | None], dict[int, Span]] = {}
+        """Each running agent's calls that have no result yet."""
 
     def follow(self, entry: Entry) -> Span | None:
         """Take the log's next record, and return the span that it ends, if any. A denial is a span of no length."""
         record = entry.record
         event = record.event
         action = entry.action
+        if isinstance(event, ev.ToolReturned):
+            return self._tool_calls.get((record.run_id, event.task, event.attempt), {}).pop(event.call, None)
         if record.run_id is None or action is None:
             return None
         attempt = (record.run_id, getattr(action, "task", None), getattr(action, "attempt", None))
@@ -48,11 +52,14 @@ class OpenSpans:
         if isinstance(event, ev.Outcome):
             if isinstance(action, act.Spawn):
                 self._agents.pop(attempt, None)
+                self._tool_calls.pop(attempt, None)
             return self._effects.pop(event.permit, None)
         agent = self._agents.get(attempt)
         parent = getattr(action, "within", None) or getattr(action, "set_up", None) or agent
         if entry.verdict == "denied":
             return Span(record, parent)
+        if isinstance(action, act.UseTool) and entry.verdict == "allowed":
+            self._tool_calls.setdefault(attempt, {})[record.seq] = Span(record, parent)
         if not opens_permit(event) or isinstance(action, act.Seal):
             return None
         self._effects[record.seq] = Span(record, parent)
@@ -76,8 +83,8 @@ class SpanDescription(NamedTuple):
 def describe_span(entry: Entry, span: Span) -> SpanDescription:
     """Describe the span that this record ends."""
     event = entry.record.event
-    action = entry.action
-    assert action
+    assert isinstance(span.first.event, ev.Decided)
+    action = span.first.event.action
     if isinstance(event, ev.Sealed):
         return SpanDescription("invoke_workflow", _INTERNAL, {"gen_ai.operation.name": "invoke_workflow"})
     match action:
@@ -91,6 +98,13 @@ def describe_span(entry: Entry, span: Span) -> SpanDescription:
             return SpanDescription(f"invoke_agent {action.agent}", _INTERNAL, attributes)
         case act.CallModel():
             return _model_call(action, event)
+        case act.UseTool():
+            attributes = {
+                "gen_ai.operation.name": "execute_tool",
+                "gen_ai.tool.name": action.tool,
+                "gen_ai.tool.call.id": action.call_id or None,
+            }
+            return SpanDescription(f"execute_tool {action.tool}", _INTERNAL, attributes)
         case act.Outbound():
             return SpanDescription(action.kind, _CLIENT, {"server.address": action.host, "server.port": action.port})
         case act.RunCheck():

@@ -1,4 +1,4 @@
-// One task, in a drawer: its diff, checks, output, prompt and lineage, and a verdict on its change.
+// One task, in a drawer: its diff, checks, tool calls, output, prompt and lineage, and a verdict on its change.
 
 import { get, post } from "./api.js";
 import { patch } from "./diff.js";
@@ -52,6 +52,22 @@ function lineage(task, { total, files }) {
   ];
 }
 
+function actions(task, { total, calls, unseen }) {
+  const call = (row) => h("div", { class: "check" },
+    h("p", {}, badge(row.failed ? "failed" : row.verdict), h("b", {}, row.tool),
+      h("span", { class: "dim" }, `${row.kind} · record ${row.seq}`, row.approved_by.length ? ` · approved by ${row.approved_by.join(", ")}` : "")),
+    row.reason && notice("ask", row.reason),
+    h("pre", {}, row.command || row.paths.join("\n") || row.arguments));
+  const ofAttempt = (one) => [
+    unseen[one.number - 1] && notice("ask", `Calls may be missing: ${unseen[one.number - 1]}.`),
+    one.tool_calls ? calls.filter((row) => row.attempt === one.number).map(call) : nothing("No tool call was recorded."),
+  ];
+  return [
+    total > calls.length && notice("ask", `The last ${number(calls.length)} of ${number(total)} calls. All of them: `, code(`bernstein actions ${open.run} --task ${open.id}`)),
+    eachAttempt(task, ofAttempt),
+  ];
+}
+
 const PARTS = {
   Diff: {
     // A diff that is being read is never swapped for another.
@@ -60,6 +76,14 @@ const PARTS = {
     show: (task, diff) => (diff.patch_sha256 ? [h("p", { class: "dim" }, `Attempt ${diff.attempt} · patch `, code(diff.patch_sha256)), patch(diff, command("diff"))] : nothing("It has changed nothing so far.")),
   },
   Checks: { read: () => read("texts", { kind: "check" }), show: checks },
+  Actions: {
+    async read(task, mine) {
+      const version = JSON.stringify([task.status, task.flags, task.attempts.map((one) => one.tool_calls)]);
+      if (mine.actions?.version !== version) mine.actions = { version, ...(await read("actions")) };
+      return mine.actions;
+    },
+    show: actions,
+  },
   Output: texts("agent", "Its agent has printed nothing."),
   Prompt: texts("prompt", "No prompt was sent."),
   Lineage: {

@@ -12,7 +12,8 @@ const TONES = {
   idle: ["pending"],
 };
 export const ORDER = Object.values(TONES).flat();
-export const tone = (status) => Object.keys(TONES).find((name) => TONES[name].includes(status)) ?? "idle";
+const VERDICT_TONES = { allowed: "good", denied: "bad", waiting: "ask" };
+export const tone = (status) => Object.keys(TONES).find((name) => TONES[name].includes(status)) ?? VERDICT_TONES[status] ?? "idle";
 export const label = (status) => status.replaceAll("_", " ");
 export const badge = (status) => h("span", { class: `badge ${tone(status)}` }, label(status));
 

@@ -89,6 +89,7 @@ def load_runs(
             continue
         if visit:
             visit(verified, judgement)
+        verified.history.tool_records.clear()  # they can be most of a run
         evidence = RunEvidence(verified.history, verified.bundle.key_history)
         yield StoredRun(stored.run_id, tuple(_landings(verified, judgement)), evidence, judgement)
 
