@@ -118,7 +118,7 @@ def _erased(run: VerifiedRun) -> Iterator[ExceptionInstance]:
         return
     owners: dict[str, str | None] = dict.fromkeys(run.state.spec.blobs())
     for record, action in run.with_actions():
-        owners |= dict.fromkeys(named_blobs(record.event), getattr(action, "task", None))
+        owners |= dict.fromkeys(named_blobs(record.event), getattr(action or record.event, "task", None))
     owners |= {digest: name for name, task in run.state.tasks.items() for digest in task.spec.blobs()}
     for digest, task in owners.items():
         # A later run may have stored the same text again.
