@@ -10,7 +10,8 @@ import re
 import shutil
 import tempfile
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -31,6 +32,8 @@ GITLINK_MODE = "160000"
 MAX_READ_BYTES = 2**22
 _PLAIN_PATH = re.compile(rb"[\w./-]+")
 """Matches the paths that need no escaping, which is nearly all of them."""
+BlobReader = Callable[[str], Iterator[bytes]]
+"""Returns a blob's content in chunks. Read all of them before asking for the next blob."""
 
 
 @dataclass(frozen=True)
@@ -214,10 +217,12 @@ class Repository:
         """Return the paths that differ between two trees or commits."""
         return read_changes(self.git.raw(*DIFF, old, new).split(b"\0")[:-1])
 
-    def _stream_blobs(self, oids: Iterable[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
-        """Yield each blob's id and its content in chunks. Read all chunks before asking for the next blob."""
+    @contextmanager
+    def blob_reader(self) -> Iterator[BlobReader]:
+        """Yield a function that reads any number of blobs through one git process."""
         with self.object_git.open_pipes("cat-file", "--batch") as (requests, replies):
-            for oid in oids:
+
+            def read(oid: str) -> Iterator[bytes]:
                 requests.write(f"{oid}\n".encode())
                 requests.flush()
                 header = replies.readline().split()
@@ -225,7 +230,15 @@ class Repository:
                     raise UsageError(f"this partial clone lacks the object {oid}. {PARTIAL_CLONE_REMEDY}")
                 if len(header) != 3:
                     raise GitError("cat-file", f"object {oid} is missing")
-                yield oid, _chunks(replies, int(header[2]))
+                return _chunks(replies, int(header[2]))
+
+            yield read
+
+    def _stream_blobs(self, oids: Iterable[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
+        """Yield each blob's id and its content in chunks. Read all chunks before asking for the next blob."""
+        with self.blob_reader() as read:
+            for oid in oids:
+                yield oid, read(oid)
 
     def blobs(self, oids: Collection[str]) -> Iterator[tuple[str, bytes]]:
         """Yield each blob's id and whole content. The caller must know that the blobs are small."""

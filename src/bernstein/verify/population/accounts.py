@@ -127,16 +127,17 @@ def account_for(
     repo: Repository, arrivals: Sequence[Arrival], runs: Mapping[str, StoredRun], required: RequiredRules | None = None
 ) -> Iterator[Account]:
     """Yield the account of each commit. They must be given oldest first."""
-    matcher = Matcher(repo, runs)
     only_runs = bool(required and required.organisation and required.organisation.runs.only_runs)
     by_id = {arrival.commit.id: arrival for arrival in arrivals}
-    for batch in mainline.counted_changes(repo, [arrival.commit for arrival in arrivals]):
-        matcher.edits.hash_files(each.change for changes in batch.values() for each in changes)
-        for commit, changes in batch.items():
-            account = _account(by_id[commit], changes, matcher.attribute(by_id[commit], changes), runs)
-            if only_runs and changes and account.origin != "agent":
-                account.note("rule", "the policy accepts only the work of runs, and not all of this commit is")
-            yield account
+    with repo.blob_reader() as read_blob:
+        matcher = Matcher(repo, read_blob, runs)
+        for batch in mainline.counted_changes(repo, [arrival.commit for arrival in arrivals]):
+            matcher.edits.hash_files(each.change for changes in batch.values() for each in changes)
+            for commit, changes in batch.items():
+                account = _account(by_id[commit], changes, matcher.attribute(by_id[commit], changes), runs)
+                if only_runs and changes and account.origin != "agent":
+                    account.note("rule", "the policy accepts only the work of runs, and not all of this commit is")
+                yield account
 
 
 def _account(

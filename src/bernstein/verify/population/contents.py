@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from bernstein.git import merges
-from bernstein.git.repository import GITLINK_MODE, Repository, TreeChange, TreeEntry
+from bernstein.git.repository import GITLINK_MODE, BlobReader, Repository, TreeChange, TreeEntry
 from bernstein.verify.population.runs import FileEdit, Landing
 
 Step = tuple[Landing, FileEdit]
@@ -15,9 +15,10 @@ _LONGEST_SEARCHED_SERIES = 6
 class RecordedEdits:
     """The edits of some landings, and what is known of the repository's blobs."""
 
-    def __init__(self, repo: Repository, landings: Sequence[Landing]) -> None:
+    def __init__(self, repo: Repository, read_blob: BlobReader, landings: Sequence[Landing]) -> None:
         """Of two landings that made the same edit, the one that is given first is preferred."""
         self._repo = repo
+        self._read_blob = read_blob
         self._by_result: dict[tuple[str, str | None], list[Step]] = defaultdict(list)
         for landing in landings:
             for file in landing.files:
@@ -66,11 +67,11 @@ class RecordedEdits:
         old, new = change.previous, change.entry
         if not (steps and old and new and GITLINK_MODE not in (old.mode, new.mode)):
             return []
-        blobs = dict(self._repo.blobs({old.oid, new.oid}))
+        before, after = self._content(old.oid), self._content(new.oid)
         for series in _series_of(steps):
             last = series[-1][1]
             base = self._content_before(*series[0]) if last.mode == new.mode else None
-            result = None if base is None else merges.undo_rebase(blobs[old.oid], blobs[new.oid], base, last.after)
+            result = None if base is None else merges.undo_rebase(before, after, base, last.after)
             if result is not None:
                 self._rebuilt[change.path] = (last.after, result)
                 return series
@@ -87,7 +88,10 @@ class RecordedEdits:
             if entry and self.digest(entry) == file.before:
                 self._blobs[file.before] = entry.oid
         oid = self._blobs.get(file.before)
-        return dict(self._repo.blobs([oid]))[oid] if oid else None
+        return self._content(oid) if oid else None
+
+    def _content(self, oid: str) -> bytes:
+        return b"".join(self._read_blob(oid))
 
 
 def _series_of(steps: list[Step]) -> Iterator[list[Step]]:

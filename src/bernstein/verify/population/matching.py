@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from bernstein.git.mainline import CLOCK_SLACK, Arrival, CountedChange
-from bernstein.git.repository import Repository
+from bernstein.git.repository import BlobReader, Repository
 from bernstein.verify.population.contents import RecordedEdits, Step
 from bernstein.verify.population.runs import Landing, StoredRun
 
@@ -59,13 +59,13 @@ class Attribution:
 class Matcher:
     """Matches commits, which must be given oldest first, against the landings of some runs."""
 
-    def __init__(self, repo: Repository, runs: Mapping[str, StoredRun]) -> None:
+    def __init__(self, repo: Repository, read_blob: BlobReader, runs: Mapping[str, StoredRun]) -> None:
         self._repo = repo
         self._runs = runs
         landings = [landing for run in runs.values() for landing in run.landings if landing.files]
         # If two runs made the very same change, one that met the rules vouches for it, and else the later one.
         landings.sort(key=lambda landing: (landing.is_clean, landing.time), reverse=True)
-        self.edits = RecordedEdits(repo, landings)
+        self.edits = RecordedEdits(repo, read_blob, landings)
         self._by_commit: dict[str, list[Landing]] = defaultdict(list)
         self._unseen_by_first_path: dict[str, dict[Landing, None]] = defaultdict(dict)
         """The landings that no commit has held so far."""
