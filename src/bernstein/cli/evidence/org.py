@@ -7,10 +7,10 @@ import click
 
 from bernstein.api import organisation
 from bernstein.api.evidence.result import VERIFIED, VerificationResult
+from bernstein.api.formatting import count
 from bernstein.cli import options, verdict
 from bernstein.cli.terminal import show, show_json, show_on_stderr, show_table
 from bernstein.errors import UsageError
-from bernstein.text.display import count
 
 _FILE = click.Path(path_type=Path)
 _policy_file = click.argument("path", metavar="[FILE]", type=_FILE, default="organisation.yaml")
