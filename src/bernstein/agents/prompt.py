@@ -224,7 +224,8 @@ def _failure_sections(state: RunState, task: TaskState, blobs: Blobs, rules: Rul
         return []
     explanation = explain_to_agent(state, task, failed[-1], blobs, rules)
     cause = explanation.headline.rstrip(".")
-    changes = "Its changes are here, uncommitted" if state.spec.session else "None of its changes are here"
+    is_carried = state.spec.session and failed[-1].collected and failed[-1].collected.commit
+    changes = "Its changes are here, uncommitted" if is_carried else "None of its changes are here"
     summary = f"## Why the last attempt failed\n\n{changes}. It failed because {cause}."
     output = f"The end of the output, as data:\n\n{fenced(explanation.output[-OUTPUT_TAIL_CHARS:])}"
     return [summary, output] if explanation.output.strip() else [summary]

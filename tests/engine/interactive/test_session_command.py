@@ -201,8 +201,25 @@ def test_files_that_cannot_be_collected_are_not_thrown_away(project):
 
     terminal.finish("echo right > work.txt; python3 -c \"open('large', 'w').truncate(2**30)\"; exit\n")
 
-    assert "Until the session ends, those files are in" in terminal.screen
-    assert state_files(project, "uncollected/1/work.txt")
+    assert "Those files are in" in terminal.screen
+    assert state_files(project, "uncollected/*/1/work.txt")
+
+
+@slow
+def test_files_that_cannot_be_collected_after_a_closed_terminal_are_named_and_outlive_the_session(project):
+    project.configure(hide=["*.pem"])
+    terminal = opened(project)
+    terminal.answer("echo right > work.txt; touch test.pem\n", "FINISHED")
+    terminal.hang_up()
+
+    terminal = project.on_terminal("resume")
+    terminal.until(QUESTION)
+    terminal.finish("d\n")
+    project("clean", code=0)
+
+    assert "test.pem" in terminal.screen
+    assert "in no commit" in terminal.screen
+    assert [path.read_text() for path in state_files(project, "uncollected/*/1/work.txt")] == ["right\n"]
 
 
 @slow

@@ -13,7 +13,7 @@ from bernstein.config.options import RunOptions
 from bernstein.config.run_request import RunRequest
 from bernstein.crypto.canonical import sha256
 from bernstein.engine.control.ownership import run_folder, run_folders
-from bernstein.engine.interactive.folders import UNCOLLECTED, WORK_TREE_LINK
+from bernstein.engine.interactive.folders import WORK_TREE_LINK, uncollected_folder
 from bernstein.engine.interactive.person import NextStep
 from bernstein.evidence.records import events as ev
 from bernstein.evidence.records.record import Record
@@ -79,9 +79,16 @@ def verdict(project: Project, state: RunState) -> str:
     lines = [f"The work cannot land, because {explanation.headline.rstrip('.')}."]
     lines += [f"| {line}" for line in last_lines(explanation.output)]
     if attempt.collected and not attempt.collected.commit:
-        folder = run_folder(project.store, state.run_id) / UNCOLLECTED / str(attempt.route.attempt)
-        lines.append(f"Until the session ends, those files are in {folder}. The agent would go on without them.")
+        if attempt.failure.cause == "interrupted" and attempt.collected.detail:
+            lines += last_lines((summary.blobs.unless_erased(attempt.collected.detail) or b"").decode(errors="replace"))
+        folder = uncollected_folder(run_folder(project.store, state.run_id)) / str(attempt.route.attempt)
+        lines.append(f"Those files are in {folder}. The agent would go on without them, so copy in what it needs.")
     return "\n".join(lines)
+
+
+def uncollected_work(project: Project, run_id: str) -> list[Path]:
+    """Return the folders that hold the only copy of some of a session's work."""
+    return sorted(uncollected_folder(run_folder(project.store, run_id)).glob("*"))
 
 
 def work_trees(project: Project) -> list[Path]:

@@ -76,6 +76,8 @@ class SessionConsole:
         """Start or resume the session with `drive`, print its summary, and exit with its code."""
         # A session is not `attended`: it pauses for an approval, and so leaves the terminal free for `approve`.
         summary = drive(RunCallbacks(self._watch, self.warn, check_forge=check_forge, person=self))
+        for folder in sessions.uncollected_work(self._project, summary.state.run_id):
+            self.warn(f"{folder} has work that is in no commit. It stays until you delete it.")
         witness_run(self._project.store, summary, self.warn, policy.organisations if policy else None)
         finish(summary, {"headless": False, "as_json": False})
 

@@ -45,7 +45,9 @@ class SessionChoices:
             must_wait = not task.last_attempt.approvals
         elif isinstance(action, act.Retry):
             # Resuming a session that was cut off is itself the choice to go back, and a halted run pauses by itself.
-            must_wait = action.cause not in _CUT_OFF or not self._person
+            collected = task.last_attempt.collected
+            lacks_files = collected is not None and collected.commit is None
+            must_wait = action.cause not in _CUT_OFF or lacks_files or not self._person
         else:
             must_wait = not self._person
         if must_wait:

@@ -4,6 +4,7 @@ It is kept in the run's scratch folder, and is no evidence. It therefore goes wh
 """
 
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from bernstein.engine.interactive.folders import CONVERSATION
 from bernstein.git.workspace import folders
 
 MAX_BYTES = 256 * 2**20
+_JSON_STRING = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"')
 
 
 def keep_conversation(run_folder: Path, home: Path, interface: Interface, redact: Callable[[bytes], bytes]) -> None:
@@ -28,11 +30,20 @@ def keep_conversation(run_folder: Path, home: Path, interface: Interface, redact
         if status.st_size <= room and os.access(home / name, os.R_OK):
             room -= status.st_size
             (new / name).parent.mkdir(parents=True, exist_ok=True)
-            (new / name).write_bytes(redact((home / name).read_bytes()))
+            (new / name).write_bytes(_redacted(home / name, redact))
             os.utime(new / name, ns=(status.st_atime_ns, status.st_mtime_ns))
     if new.exists():
         folders.remove(run_folder / CONVERSATION)
         new.rename(run_folder / CONVERSATION)
+
+
+def _redacted(path: Path, redact: Callable[[bytes], bytes]) -> bytes:
+    """Return a file without its credentials. In JSON, no mask may reach from one string into the next."""
+    data = path.read_bytes()
+    masked = redact(data)
+    if masked == data or path.suffix not in (".json", ".jsonl"):
+        return masked
+    return _JSON_STRING.sub(lambda string: redact(string[0]), data)
 
 
 def kept_conversation(run_folder: Path) -> dict[str, bytes]:

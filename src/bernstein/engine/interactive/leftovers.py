@@ -3,7 +3,7 @@
 from bernstein.agents.interactive import interface_of
 from bernstein.engine.context import RecordingContext, attempt_tree
 from bernstein.engine.interactive.conversation import keep_conversation
-from bernstein.engine.interactive.folders import UNCOLLECTED
+from bernstein.engine.interactive.folders import uncollected_folder
 from bernstein.evidence.records.actions import Collect
 from bernstein.evidence.records.events import Collected, Event
 from bernstein.git.workspace.work_trees import WorkTrees
@@ -18,5 +18,6 @@ def keep_leftovers(recording: RecordingContext, work_trees: WorkTrees, action: C
         interface = interface_of(state.spec.agents[attempt.route.agent])
         keep_conversation(work_trees.folder, tree.folder / "home", interface, recording.redactor.for_storage)
     if isinstance(outcome, Collected) and outcome.commit is None and tree.files.is_dir():
-        (work_trees.folder / UNCOLLECTED).mkdir(exist_ok=True)
-        tree.files.rename(work_trees.folder / UNCOLLECTED / str(action.attempt))
+        folder = uncollected_folder(work_trees.folder)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tree.files.rename(folder / str(action.attempt))
