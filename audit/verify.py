@@ -860,7 +860,7 @@ Task after changes=required|optional|forbidden choice:Choice commit_ticket commi
     origins=ticket|ci_log|chat|web priority role scope signals:Check stage subject:ReviewSubject ticket:Ticket title
     vouched
 Ticket file sha256
-Tool command kind=shell|read|write|fetch|mcp|other patch paths script
+Tool command folder kind=shell|read|write|fetch|mcp|other patch paths script
 Usage cache_read cache_write cache_write_1h input output
 WhenTrusted add env paths remove
 WorkflowNode command fresh_context max_iterations timeout_s

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from bernstein.lineage.tool_use import quoted_files
 from tests.reports.test_siem_formats import valid_ocsf, valid_otlp
 from tests.support.project import python, step
 from tests.support.rules import policy
@@ -108,3 +109,16 @@ async def test_the_terminals_dashboard_shows_the_tasks_calls(acted, anyio_backen
         await watcher.sees("Tasks")
         await watcher.press("6")
         await watcher.sees("allowed get  notes/my plan.md", "denied  sh  terraform apply")
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "x.py:1:needle\nsrc/a.py:2:needle",
+        json.dumps({"output": "Found 1 match\n---\nFile: src/a.py\nL1: needle = 1\n---"}),
+        json.dumps({"output": "Output: src/a.py:1:needle"}),
+        json.dumps([{"text": json.dumps({"output": "x.py:1:needle\nsrc/a.py:2:needle\n"})}]),
+    ],
+)
+def test_a_search_names_its_files_also_in_a_result_that_is_json(result):
+    assert "src/a.py" in quoted_files(result)

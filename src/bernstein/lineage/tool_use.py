@@ -21,8 +21,10 @@ from bernstein.text.display import escape_path
 Link = Literal["named", "command", "search"]
 """The call's arguments name the file, its command mentions the file, or its result quotes lines of the file."""
 _WORD = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|([^\s'"`;|&<>()=,]+)""")
-_QUOTED_LINE = re.compile(r"^(?:File: (.+)$|([^\s:][^:\n]*):\S?.)", re.MULTILINE)
+_QUOTED_LINE = re.compile(r"^(?:File: (.+)$|(?:Output: )?([^\s:][^:\n]*):\S?.)", re.MULTILINE)
 """How searches show where a line is from: before it and a colon, or for Gemini CLI on a line above it."""
+_BREAK_IN_STRING = re.compile(r'\\{1,8}n|"')
+"""Where a line starts or ends inside JSON or a script, as which some agents send results and commands."""
 
 
 class CallLink(NamedTuple):
@@ -48,6 +50,12 @@ def _words(command: str) -> Iterator[str]:
         yield single or double or bare
         if not bare:
             yield from _words(single or double)
+
+
+def quoted_files(result: str) -> set[str]:
+    """Return whatever in a tool's result could name a file from which a line is quoted."""
+    text = result + "\n" + _BREAK_IN_STRING.sub("\n", result)
+    return {above or before for above, before in _QUOTED_LINE.findall(text)}
 
 
 class ToolUse:
@@ -94,15 +102,17 @@ class ToolUse:
         """Return the paths that a call's command could name."""
         if call.seq not in self._commands:
             blob = self._blob(call.action.arguments) if call.action.tool_kind == "shell" else None
-            words = set(_words(CallText.decode(blob).command)) if blob else set()
+            command = CallText.decode(blob).command if blob else ""
+            words = set(_words(command))
+            if call.action.script:
+                words.update(_words(_BREAK_IN_STRING.sub("\n", command)))
             self._commands[call.seq] = frozenset(path for word in words for path in self._as_paths(word))
         return self._commands[call.seq]
 
     def _quoted(self, call: RecordedCall) -> set[str]:
         """Return the paths whose lines a call's result seems to quote."""
         blob = self._blob(call.result.result) if call.result and call.action.tool_kind in ("shell", "read") else None
-        names = {above or before for above, before in _QUOTED_LINE.findall((blob or b"").decode(errors="replace"))}
-        return {path for name in names for path in self._as_paths(name)}
+        return {path for name in quoted_files((blob or b"").decode(errors="replace")) for path in self._as_paths(name)}
 
     def writers(self, task: TaskState, attempt: Attempt, path: str) -> list[CallLink]:
         """Return the calls that wrote a file, and the commands that mention it, also of attempts whose work it kept."""

@@ -161,3 +161,15 @@ def test_the_reason_reaches_a_model_whose_agent_wraps_an_unknown_call_in_another
     denied = DeniedCall("sh", "No.", request["messages"][1]["tool_call_id"], "{}")
     assert Conversation(ChatFormat(), {"bernstein_denied_7_0": denied}, {}).read(request)
     assert request["messages"][1]["content"] == "No. The call was: sh {}"
+
+
+@pytest.mark.slow
+def test_a_password_in_a_url_or_a_header_is_not_stored(project, model):
+    line = "psql postgres://u:s3cretpw99@db/x; curl -H 'Authorization: Bearer abcDEF123456' http://host:80/a@b"
+    prepare(project, model, "chat", ("sh", {"line": line}))
+
+    project.run()
+
+    assert holders(project, b"s3cretpw99") == holders(project, b"abcDEF123456") == []
+    [row] = project.json("actions")
+    assert row["command"] == line.replace("s3cretpw99", "[credential]").replace("abcDEF123456", "[credential]")

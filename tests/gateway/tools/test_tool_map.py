@@ -30,6 +30,14 @@ def describe(agent, name, arguments):
         ("claude", "Unheard", {"command": "ls"}, ("other", "", ())),
         ("codex", "shell", {"command": ["sh", "-c", "ls -l"]}, ("shell", "sh -c 'ls -l'", ())),
         ("codex", "exec_command", {"cmd": PATCH}, ("shell", PATCH, ("app/a b", "c"))),
+        ("codex", "exec_command", {"cmd": PATCH, "workdir": "/repo/x/y"}, ("shell", PATCH, ("x/y/a b", "x/c"))),
+        (
+            "codex",
+            "shell",
+            {"command": f"cd 'x y' && {PATCH}"},
+            ("shell", f"cd 'x y' && {PATCH}", ("app/x y/a b", "app/c")),
+        ),
+        ("claude", "Read", {"file_path": " /repo/k.pem "}, ("read", "", ("k.pem",))),
         ("gemini", "read_many_files", {"include": ["a", "../../b"]}, ("read", "", ("app/a", "/b"))),
     ],
 )

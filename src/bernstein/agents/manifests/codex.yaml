@@ -41,11 +41,11 @@ login:
   refreshed: [tokens.id_token, tokens.access_token, last_refresh]
 mcp: {style: codex, file: .codex/config.toml}
 tools:
-  exec_command: {kind: shell, command: cmd, patch: cmd}
+  exec_command: {kind: shell, command: cmd, patch: cmd, folder: workdir}
   write_stdin: {kind: shell, command: chars}
-  shell: {kind: shell, command: command, patch: command}
-  shell_command: {kind: shell, command: command, patch: command}
-  local_shell: {kind: shell, command: command, patch: command}
+  shell: {kind: shell, command: command, patch: command, folder: workdir}
+  shell_command: {kind: shell, command: command, patch: command, folder: workdir}
+  local_shell: {kind: shell, command: command, patch: command, folder: workdir}
   exec: {kind: shell, command: input, patch: input, script: true}
   view_image: {kind: read, paths: [path]}
   apply_patch: {kind: write, patch: input}

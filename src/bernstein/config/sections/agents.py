@@ -194,6 +194,7 @@ class ToolSection(YamlModel):
     command: Stripped = Field("", description="The argument that holds the command. Free text is named `input`.")
     paths: tuple[str, ...] = Field((), description="The arguments that hold a path or a list of paths.")
     patch: Stripped = Field("", description="The argument that may hold a patch in the format of `apply_patch`.")
+    folder: Stripped = Field("", description="The argument that holds the folder in which the tool works.")
     script: bool = Field(False, description="Whether the command is a program that calls the agent's other tools.")
 
 

@@ -24,6 +24,8 @@ class Tool(FrozenModel):
     """The arguments that hold a path or a list of paths."""
     patch: str = ""
     """The argument that holds a patch in the format of Codex's `apply_patch`."""
+    folder: str = ""
+    """The argument that holds the folder in which the tool works, if that is not the agent's own."""
     script: bool = False
     """The command is a program that calls the agent's other tools."""
 

@@ -23,6 +23,11 @@ from bernstein.policy.commands import outline
 from bernstein.policy.gate import Denial
 from bernstein.text.display import one_line
 
+_PASSWORD = re.compile(
+    r"(://[^\s:/@]{0,256}:)[^\s@/\"\\]{1,256}(?=@)"
+    r"|((?i:authorization[\"'\\]{0,2}: ?[\"'\\]{0,2}(?:bearer|basic|token) ))[\w.~+/=-]{8,}"
+)
+"""A password in a URL or a header. Commands often hold one, and the scanner knows only vendors' formats."""
 MAX_NAME_CHARS = 200
 MAX_PATHS = 500
 MAX_PATHS_BYTES = 2**15
@@ -227,7 +232,8 @@ class ToolJudge:
     def _redacted(self, text: str) -> str:
         if not text:
             return ""
-        return self._gateway.redactor.for_storage(text.encode(errors="backslashreplace")).decode(errors="replace")
+        masked = self._gateway.redactor.for_storage(text.encode(errors="backslashreplace")).decode(errors="replace")
+        return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}[credential]", masked)
 
     def _redacted_value(self, value: Any) -> str:
         """Return a value as redacted text. JSON's escapes could hide a secret, so each string is first masked alone."""

@@ -27,6 +27,7 @@ _PATCHED_FILE = r"\*\*\* (?:Add File|Update File|Delete File|Move to): "
 _IN_PATCH = re.compile(rf"{_PATCHED_FILE}([^\n]+)")
 _IN_SCRIPT = re.compile(rf"{_PATCHED_FILE}([^\n\\]+)")
 """In a script, a patch is inside a string, where a line may end with an escape."""
+_CHANGE_OF_FOLDER = re.compile(r"""^\s*+cd ['"]?([^'"&\n]{1,4096}?)['"]? ?&& ?apply_patch""")
 
 
 class Description(NamedTuple):
@@ -106,8 +107,12 @@ def _strings(arguments: JsonObject, name: str) -> list[str]:
 
 
 def _named_paths(tool: Tool, arguments: JsonObject) -> Iterator[str]:
+    """Yield the paths as the agent takes them, which is without the blanks around them."""
+    folder = _strings(arguments, tool.folder)[:1]
     for name in tool.paths:
-        yield from _strings(arguments, name)
+        yield from (posixpath.join(*folder, path.strip()) for path in _strings(arguments, name))
     for patch in _strings(arguments, tool.patch):
         if "*** Begin Patch" in patch:
-            yield from (path.strip() for path in (_IN_SCRIPT if tool.script else _IN_PATCH).findall(patch))
+            changed_to = _CHANGE_OF_FOLDER.findall(patch)
+            for path in (_IN_SCRIPT if tool.script else _IN_PATCH).findall(patch):
+                yield posixpath.join(*folder, *changed_to, path.strip())
