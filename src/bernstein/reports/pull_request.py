@@ -105,11 +105,11 @@ def section(runs: Sequence[Summary], branch: str, checkpoint: str, source: str =
     only_our_commits = all(later.start.base == earlier.tip for earlier, later in pairwise(states))
     landed = ((state, [task.last_attempt for task in state.work_tasks if task.commit]) for state in states)
     exceptions = sorted({name for state, attempts in landed for name in shortfalls(state, attempts)})
-    flags = "".join(f" {flag}" for flag in Requirements(only_our_commits, tuple(exceptions)).as_flags())
+    flags = " ".join(Requirements(only_our_commits, tuple(exceptions)).as_flags("trust.json"))
     command = (
         f"git fetch {shlex.quote(source)} 'refs/bernstein/evidence/*:refs/bernstein/evidence/*' \\\n"
         f"  '+refs/heads/{branch}:refs/remotes/origin/{branch}' &&\n"
-        f"bernstein lineage gate{flags} --public-key trust.json \\\n"
+        f"bernstein lineage gate {flags} \\\n"
         f"  {states[0].start.base}..origin/{branch}"
     )
     if only_our_commits:

@@ -27,7 +27,7 @@ class Requirements:
         """Whether every commit must come from a run."""
         return self.require or bool(self.rules.organisation and self.rules.organisation.runs.only_runs)
 
-    def as_flags(self) -> list[str]:
+    def as_flags(self, trust_file: str = "TRUST") -> list[str]:
         """Return these requirements and the trusted keys as options of `lineage gate`."""
         flags = ["--require", *(f"--allow {name}" for name in self.allowed)] if self.require else []
         flags += [f"--profile {name}" for name in self.rules.own_profiles if name != "standard"]
@@ -36,7 +36,7 @@ class Requirements:
             flags.append("--policy RULES")
         if self.rules.signers:
             flags.append("--allowed-signers PEOPLE")
-        return [*flags, "--org POLICY" if self.rules.organisation else "--public-key TRUST"]
+        return [*flags, "--org POLICY" if self.rules.organisation else f"--public-key {trust_file}"]
 
 
 @dataclass(frozen=True)
