@@ -127,7 +127,8 @@ def test_the_files_that_define_a_projects_checks_are_protected(project, api):
         "moved": "mv tests/test_api.py ../web/tests/",
     }
     steps = [step(name, script) for name, script in edits.items()]
-    owner = step("owner", "echo '# x' >> Makefile", files=["Makefile"])
+    # With the same edit, "makefile" would change nothing if it began after this one had landed.
+    owner = step("owner", "sed -i '1i # y' Makefile", files=["Makefile"])
     write_work(
         api,
         *steps,

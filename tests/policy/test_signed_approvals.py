@@ -67,7 +67,7 @@ def test_regulated_work_lands_only_with_another_persons_signature_and_that_verif
         assert said in project(*check, *people.flags, code=1).err
         assert said in project("audit", "verify", "--public-key", trust, *people.flags, code=1).err
     (project.bin / "ssh-keygen").unlink()
-    assert "OpenSSH" in project(*check, code=3).err
+    assert project.json(*check)["run"]["signed"] == 1
 
 
 @pytest.mark.parametrize(
@@ -188,6 +188,17 @@ def decision(records, kind):
     return next(found)["details"]["action"]
 
 
+def sign_resumes_again(project, people, records):
+    """The starter signs each resume of a forged run, with the text of audit/FORMAT.md."""
+    of_run = [record for record in records if record["run_id"]]
+    for position, record in enumerate(of_run):
+        if (action := record["details"].get("action", {})).get("kind") == "resume_run":
+            digest = hashlib.sha256(rfc8785.dumps({name: action[name] for name in action.keys() - {"signature"}}))
+            text = f"bernstein resume v1\nlog bernstein/{project.key_dir.name}\nrun {record['run_id']}\n"
+            text += f"records {position}\ntip {action['tip']}\naction {digest.hexdigest()}\n"
+            action["signature"]["armoured"] = people.sign("ann", text).read_text()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("forgery", ["renamed", "moved", "stripped", "own", "disguised", "unsigned run", "skipped"])
 def test_an_operator_with_every_key_of_the_log_cannot_forge_an_approval(project, people, forgery):
@@ -207,6 +218,7 @@ def test_an_operator_with_every_key_of_the_log_cannot_forge_an_approval(project,
             approval |= {"by": "ann", "signature": start["signature"] | {"armoured": own}}
         elif forgery == "skipped":
             records.remove(first(records, "gate.decision", action=approval))
+            sign_resumes_again(project, people, records)
         else:
             approval["signature"] = None
             start["signature"] = None if forgery == "unsigned run" else start["signature"]
@@ -254,11 +266,12 @@ def test_a_resume_cannot_undo_the_profiles_the_mounts_or_the_back_end_that_were_
         ({"sandbox": signed["sandbox"] | {"backend": "docker"}}, 1),
         ({"budget": 5}, 0),
     ):
-        rewrite(
-            project,
-            lambda records, new=signed | change: decision(records, "resume_run").update(conditions=new),
-            hide_commits=False,
-        )
+
+        def edit(records, change=change):
+            decision(records, "resume_run").update(conditions=signed | change)
+            sign_resumes_again(project, people, records)
+
+        rewrite(project, edit, hide_commits=False)
         assert ("resumed with other profiles" in project("audit", "verify", code=code).err) == bool(code)
 
 
@@ -275,6 +288,7 @@ def test_a_landing_needs_as_many_signatures_from_the_verifier_as_from_the_gate(p
         for facts in (record["details"].get("facts", {}) for record in records):
             if facts.get("approvals") == 2:
                 facts.update(approvals=1, approvers=["bo"])
+        sign_resumes_again(project, people, records)
 
     rewrite(project, edit)
     assert "by its recorded policy it is held for approval (rules: two)" in project("audit", "verify", code=1).err

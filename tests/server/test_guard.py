@@ -30,7 +30,10 @@ ROUTES = {
     "GET /runs": READ,
     "GET /runs/{run_id}": READ,
     "GET /runs/{run_id}/tasks": READ,
-    **{f"GET /runs/{{run_id}}/tasks/{{task_id}}{part}": READ for part in ("", "/diff", "/texts", "/lineage")},
+    **{
+        f"GET /runs/{{run_id}}/tasks/{{task_id}}{part}": READ
+        for part in ("", "/diff", "/texts", "/lineage", "/actions")
+    },
     "GET /audit/records": READ,
     "GET /audit/verification": READ,
     "GET /tasks/{task_id}": READ | WORK,

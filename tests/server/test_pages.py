@@ -26,6 +26,7 @@ ASKS = {
     "/runs/{run_id}/tasks/{task_id}/diff": "",
     "/runs/{run_id}/tasks/{task_id}/texts": "?kind=check",
     "/runs/{run_id}/tasks/{task_id}/lineage": "",
+    "/runs/{run_id}/tasks/{task_id}/actions": "",
     "/audit/records": "",
     "/audit/verification": "",
 }

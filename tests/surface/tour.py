@@ -30,6 +30,7 @@ from tests.support.machines import new_machine
 from tests.support.model import ScriptedModel
 from tests.support.organisation import CHECK, Firm, with_check
 from tests.support.project import Project, gate, python, step
+from tests.support.tool_use import prepare
 from tests.support.trackers import GitHubIssues
 from tests.support.witnesses import StandInWitness, write_policy
 from tests.surface.declared import members
@@ -148,7 +149,6 @@ def reading(project):
         audit query --task good
         audit export -o ../run.jsonl
         verify ../run.jsonl --public-key ../trust.json
-        actions
         lineage verify
         lineage show --all
         lineage blame README
@@ -238,6 +238,15 @@ def other_work(project):
         each(project, "schedule run --once\nschedule list\nschedule show job\nschedule remove job")
     project.configure("openai")
     ask(project, "integrations test mine --case 401", 1)
+
+
+def tool_calls(first):
+    project = Project(first.base / "acting")
+    with ScriptedModel() as model:
+        prepare(project, model, "chat", ("put", {"path": "a"}), ("get", {"path": "README"}))
+        project.run()
+    each(project, "actions\nlineage show")
+    project.close()
 
 
 def organisation(first):
@@ -346,7 +355,7 @@ def tools(project, landed):
 
 LEGS = {
     "evidence": (running, reading, keeping, evolving),
-    "work": (other_work, wheelhouse),
+    "work": (other_work, wheelhouse, tool_calls),
     "servers": (posting, routes, organisation),
 }
 

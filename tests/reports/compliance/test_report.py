@@ -172,6 +172,7 @@ def test_a_careless_run_lacks_its_evidence_and_shows_every_exception(project):
     assert details == {
         "unchecked": "no command passed",
         "unobserved": "attempt 1 by mine, usage unknown",
+        "unseen tools": "attempt 1 by mine, its agent does not reach its model through the gateway",
         "lethal trifecta": "we know",
         "skipped checks": "tests: in a hurry",
         "changed checks": "test_old.py",
@@ -210,7 +211,7 @@ def test_an_unsealed_run_is_undecided_and_an_unsigned_approval_is_not_independen
     found = report(project, "--checkpoint", tmp_path / "early", "-o", tmp_path / "r.html")
     # That a file exists is no test, and a checkpoint from the middle of a run does not cover it.
     assert lacking(found) == UNATTENDED - {"approved"} | {"tested"}
-    assert set(exceptions(found)) == {"unobserved", "unchecked", "unchecked merge"}
+    assert set(exceptions(found)) == {"unobserved", "unseen tools", "unchecked", "unchecked merge"}
     assert "(name not verified)" in (tmp_path / "r.html").read_text().partition("</section>")[0]
 
 
@@ -241,7 +242,7 @@ def test_a_key_a_variable_or_a_file_that_goes_inside_is_an_exception_and_no_cap_
     project.run(*(step(name, f"touch {name}", cli=name) for name in agents), flags=("--budget", "5"))
     found = report(project, framework="owasp-agentic")
     details = {kind: [one["detail"] for one in instances] for kind, instances in exceptions(found).items()}
-    assert {kind: details[kind] for kind in details.keys() - {"unchecked", "unobserved"}} == {
+    assert {kind: details[kind] for kind in details.keys() - {"unchecked", "unobserved", "unseen tools"}} == {
         "key inside": ["attempt 1 by own, which could reach vendor.example:443"],
         "MCP variables": ["attempt 1 by mine, SHOP_KEY for shop"],
         "untracked files": ["one or more of .env"],
