@@ -1,7 +1,9 @@
 """Compares the change to one file with the edits that runs recorded, by the digests of its content."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 from bernstein.git import merges
@@ -19,6 +21,8 @@ class RecordedEdits:
         """Of two landings that made the same edit, the one that is given first is preferred."""
         self._repo = repo
         self._read_blob = read_blob
+        self._bases = {landing.base for landing in landings if landing.base}
+        self._entries = lru_cache(maxsize=4)(repo.entries)
         self._by_result: dict[tuple[str, str | None], list[Step]] = defaultdict(list)
         for landing in landings:
             for file in landing.files:
@@ -29,6 +33,11 @@ class RecordedEdits:
         """The id of each blob that has been hashed, by its digest."""
         self._rebuilt: dict[str, tuple[str | None, bytes]] = {}
         """For each path, the digest and the content of the last result that only a rebase showed."""
+
+    @cached_property
+    def _trees_of_bases(self) -> dict[str, str]:
+        """The tree of each landing's base that the repository has."""
+        return self._repo.trees(self._bases)
 
     def hash_files(self, changes: Iterable[TreeChange]) -> None:
         """Hash both sides of each change that could be a run's. Do this for many commits at once."""
@@ -42,7 +51,10 @@ class RecordedEdits:
     def digest(self, entry: TreeEntry | None) -> str | None:
         """Return the digest of a file's content, or None for no file."""
         if entry and entry.oid not in self._digests and entry.mode != GITLINK_MODE:
-            self._digests |= self._repo.digests([entry.oid])
+            digest = hashlib.sha256()
+            for chunk in self._read_blob(entry.oid):
+                digest.update(chunk)
+            self._digests[entry.oid] = digest.hexdigest()
         return self._digests.get(entry.oid, entry.oid) if entry else None
 
     def same_content(self, change: TreeChange, is_candidate: Callable[[Landing], bool]) -> list[Step]:
@@ -83,8 +95,8 @@ class RecordedEdits:
             return None
         if (rebuilt := self._rebuilt.get(file.path)) and rebuilt[0] == file.before:
             return rebuilt[1]
-        if file.before not in self._blobs and landing.base and self._repo.tree_and_parents(landing.base):
-            entry = self._repo.entries(landing.base).get(file.path)
+        if file.before not in self._blobs and landing.base in self._trees_of_bases:
+            entry = self._entries(landing.base).get(file.path)
             if entry and self.digest(entry) == file.before:
                 self._blobs[file.before] = entry.oid
         oid = self._blobs.get(file.before)
