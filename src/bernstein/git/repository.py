@@ -247,14 +247,8 @@ class Repository:
 
     def digests(self, oids: Iterable[str]) -> dict[str, str]:
         """Return the SHA-256 of each blob's content."""
-        digests = {}
         wanted = set(oids)
-        for oid, chunks in self._stream_blobs(wanted) if wanted else ():
-            digest = hashlib.sha256()
-            for chunk in chunks:
-                digest.update(chunk)
-            digests[oid] = digest.hexdigest()
-        return digests
+        return {oid: sha256_of_chunks(chunks) for oid, chunks in self._stream_blobs(wanted)} if wanted else {}
 
     def contains(self, oid: str, needle: bytes) -> bool:
         """Return whether a blob contains these bytes, with either style of line ending."""
@@ -339,6 +333,14 @@ def chunks_contain(chunks: Iterable[bytes], needle: bytes) -> bool:
         window = window[-2 * len(needle) :] + chunk
         found = found or needle in window or needle in window.replace(b"\r\n", b"\n")
     return found
+
+
+def sha256_of_chunks(chunks: Iterable[bytes]) -> str:
+    """Return the SHA-256 of a blob that is read in chunks."""
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
 
 
 def _chunks(stream: IO[bytes], size: int) -> Iterator[bytes]:

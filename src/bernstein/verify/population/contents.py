@@ -1,13 +1,12 @@
 """Compares the change to one file with the edits that runs recorded, by the digests of its content."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
 
 from bernstein.git import merges
-from bernstein.git.repository import GITLINK_MODE, BlobReader, Repository, TreeChange, TreeEntry
+from bernstein.git.repository import GITLINK_MODE, BlobReader, Repository, TreeChange, TreeEntry, sha256_of_chunks
 from bernstein.verify.population.runs import FileEdit, Landing
 
 Step = tuple[Landing, FileEdit]
@@ -51,10 +50,7 @@ class RecordedEdits:
     def digest(self, entry: TreeEntry | None) -> str | None:
         """Return the digest of a file's content, or None for no file."""
         if entry and entry.oid not in self._digests and entry.mode != GITLINK_MODE:
-            digest = hashlib.sha256()
-            for chunk in self._read_blob(entry.oid):
-                digest.update(chunk)
-            self._digests[entry.oid] = digest.hexdigest()
+            self._digests[entry.oid] = sha256_of_chunks(self._read_blob(entry.oid))
         return self._digests.get(entry.oid, entry.oid) if entry else None
 
     def same_content(self, change: TreeChange, is_candidate: Callable[[Landing], bool]) -> list[Step]:
